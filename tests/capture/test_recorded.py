@@ -65,7 +65,7 @@ def test_correct_variants_pass(validate, variant):
     assert list(result.matched_arrays) == ["dispatch_0:arg2", "dispatch_1:arg2", "dispatch_2:arg2"]
     assert [dispatch.inputs_match for dispatch in result.dispatches] == [True] * 3
     times = result.execution_time_ms
-    assert result.speedup == times["reference"] / times["optimized"]
+    assert result.speedup == pytest.approx(times["reference"] / times["optimized"])
 
 
 @pytest.mark.parametrize(

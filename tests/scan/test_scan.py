@@ -104,6 +104,19 @@ def test_a_weak_pass_says_so(whole):
     assert any("floating-point atomics" in gap for gap in whole.kernels["add_ones"]["not_checked"])
 
 
+def test_retries_leave_room_for_other_arguments(whole):
+    assert whole.kernels["idle_at_first"]["not_checked"] == []
+
+
+def test_a_pointer_to_ordinary_memory_hinders_only_if_it_may_be_written(scan):
+    done = scan("pageable", flags=("--no-verify",))
+    assert "all results are right" in done.stderr and done.kernels["by_reference"]["repeatable"]
+    is_reachable = "kernels reach pageable memory" in done.stderr
+    assert any("host memory" in gap for gap in done.kernels["by_reference"]["not_checked"]) == is_reachable
+    for name in ("step_both", "step_further") * is_reachable:
+        assert "host memory, which it may write" in told(done.kernels[name])["not_analysed"]
+
+
 def test_long_names_are_short_and_distinct(whole):
     names = [name for name in whole.kernels if name.startswith("Kernel<")]
     assert len(names) == 3 and max(map(len, names)) < 70

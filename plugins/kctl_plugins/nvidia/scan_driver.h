@@ -105,6 +105,7 @@ class DriverReplayer : public Replayer {
   Home home_of(Range allocation) override {
     return shared.overlaps(allocation) ? Home::peer : Driver::home_of(allocation.start);
   }
+  bool reaches_pageable_memory() override { return tools().reaches_pageable_memory; }
   std::vector<Range> variables() override { return driver_.variables(); }
 
   u64 allocate(u64 size) override {
@@ -154,7 +155,7 @@ class DriverReplayer : public Replayer {
     CUstream streams[2] = {};
     CUfunction compete = nullptr;  // Null if the driver is too old for its PTX.
     u64 ballast = 0;
-    int multiprocessors = 0;
+    int multiprocessors = 0, reaches_pageable_memory = 0;
   };
 
   Tools& tools() {
@@ -175,6 +176,7 @@ class DriverReplayer : public Replayer {
     CUdevice device;
     CHECKED(cuCtxGetDevice, &device);
     CHECKED(cuDeviceGetAttribute, &own.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    CHECKED(cuDeviceGetAttribute, &own.reaches_pageable_memory, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, device);
     CHECKED(cuEventCreate, &own.idle, CU_EVENT_DISABLE_TIMING);
     return own;
   }

@@ -51,10 +51,10 @@ class Census {
     if (is_new) shapes_.emplace_back();
     Shape& shape = shapes_[entry->second];
     const bool has_new_scalars = !shape.scalars.count(scalars);
-    if (shape.samples == kMostSamples) return has_new_scalars ? pass_over(launch.symbol, known, "arguments") : std::nullopt;
-    if (!has_new_scalars && shape.is_settled) return std::nullopt;
+    if (has_new_scalars && shape.scalars.size() == kMostSamples) return pass_over(launch.symbol, known, "arguments");
+    if (!has_new_scalars && (shape.is_settled || shape.retries == kMostRetries)) return std::nullopt;
     shape.scalars.insert(scalars);
-    ++shape.samples;
+    shape.retries += !has_new_scalars;
     const Novelty novelty = !is_new ? Novelty::arguments : known.shapes.size() > 1 ? Novelty::shape : Novelty::kernel;
     return Sample{samples_++, entry->second, novelty, !shape.differed, !has_new_scalars};
   }
@@ -95,12 +95,12 @@ class Census {
   }
 
  private:
-  static constexpr size_t kMostShapes = 256, kMostSamples = 4;
+  static constexpr size_t kMostShapes = 256, kMostSamples = 4, kMostRetries = 3;
 
   using ShapeKey = std::tuple<Dim3, Dim3, Dim3, unsigned, u64>;
   struct Shape {
     std::set<size_t> scalars;
-    size_t samples = 0;
+    size_t retries = 0;
     bool is_settled = false, differed = false;
   };
   struct Kernel {

@@ -19,6 +19,22 @@ struct Window {
   size_t offset = 0;  // Of the pointer within its argument.
 };
 
+// The first bytes behind a pointer into the program's ordinary memory. Kernels mostly get such a pointer for a
+// functor passed by reference, or for cuBLAS's alpha, and never write there. Its extent is unknown.
+struct PageableHead {
+  size_t argument;
+  u64 address;
+  std::array<char, 32> bytes{};
+
+  // False if nothing is mapped there.
+  bool read() {
+    iovec to{bytes.data(), bytes.size()};
+    const size_t in_page = std::min<size_t>(bytes.size(), 4096 - address % 4096);
+    iovec from{reinterpret_cast<void*>(address), in_page};
+    return process_vm_readv(getpid(), &to, 1, &from, 1, 0) > 0;
+  }
+};
+
 class Reach {
  public:
   std::vector<Window> windows;
@@ -26,6 +42,8 @@ class Reach {
   std::vector<Range> elsewhere;
   // The first bytes behind each pointer argument, which may be a tensor map.
   std::map<size_t, std::string> heads;
+  // Only where kernels can use such memory.
+  std::vector<PageableHead> pageable;
 
   // The device must be idle. Throws Hindrance.
   Reach(Runtime& runtime, Replayer& replayer, const Launch& launch) : runtime_(runtime), replayer_(replayer) {
@@ -56,24 +74,21 @@ class Reach {
     std::map<u64, std::pair<int, size_t>> pointers;
   };
 
-  static bool is_host_address(u64 address) {
-    char byte;
-    iovec to{&byte, 1}, from{reinterpret_cast<void*>(address), 1};
-    // A size or a count may happen to equal an address in the program's own file.
-    return address >> 32 && process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1;
+  void follow_unallocated(PageableHead head) {
+    // A size may happen to equal a low address. The end of a range, as in (begin, end), is harmless.
+    if (head.address >> 32 && replayer_.reaches_pageable_memory() && !runtime_.allocation_of(head.address - 1) && head.read())
+      pageable.push_back(head);
   }
 
   void follow_argument(size_t argument, size_t offset, u64 word, bool is_whole) {
     const std::string name = "argument " + std::to_string(argument);
     if (runtime_.is_surface(word)) throw Hindrance(name + " may be a surface, whose memory cannot be saved");
     const std::optional<Range> allocation = runtime_.allocation_of(word);
-    // Some systems let kernels use memory from malloc. The end of a range, as in (begin, end), is harmless.
-    Reached* reached = allocation ? &reach(*allocation, word) : nullptr;
-    const bool is_on_host = reached ? reached->home == Home::host
-                                    : is_whole && !runtime_.allocation_of(word - 1) && is_host_address(word);
-    if (is_on_host) throw Hindrance(name + " points to host memory, through which it may talk to the program");
-    if (!reached) return;
-    reached->pointers.try_emplace(word, argument, offset);
+    if (!allocation && is_whole) follow_unallocated({argument, word});
+    if (!allocation) return;
+    Reached& reached = reach(*allocation, word);
+    if (reached.home == Home::host) throw Hindrance(name + " points to host memory, through which it may talk to the program");
+    reached.pointers.try_emplace(word, argument, offset);
     if (is_whole) whole_arguments_.emplace(word, argument);
   }
 

@@ -22,7 +22,7 @@ struct Output {
 
 struct Replays {
   unsigned count = 0;
-  bool had_competition = false;
+  bool had_competition = false, had_pageable_pointers = false;
   std::vector<Output> outputs;
 };
 
@@ -35,18 +35,24 @@ class Replay {
     std::vector<Range> ranges;
     for (const Window& window : reach_.windows) ranges.push_back(window.range);
     inputs_.emplace(runtime, replayer, ranges);
+    // Last, since the shim's own allocations may lie next to them.
+    for (PageableHead& head : reach_.pageable) head.read();
   }
 
   const std::map<size_t, std::string>& heads() const { return reach_.heads; }
 
   // Once the program's launch has ended, which took `seconds`. Throws Hindrance or ReplayFault.
   Replays run(double seconds, double deadline, double patience) {
+    for (const PageableHead& before : reach_.pageable)
+      if (PageableHead after = before; !after.read() || after.bytes != before.bytes) throw may_write(before);
     for (Watch& watch : elsewhere_)
       if (watch.changed())
         throw Hindrance("memory that its arguments do not lead to changed while it ran, and cannot be put back");
     const Sums first = sums();
+    if (first == before_ && !reach_.pageable.empty()) throw may_write(reach_.pageable.front());
     Backup result(runtime_, replayer_, differences(before_, first));
     Replays replays;
+    replays.had_pageable_pointers = !reach_.pageable.empty();
     Sums now = first;
     try {
       const double start = seconds_now();
@@ -73,6 +79,10 @@ class Replay {
   using Sums = std::vector<std::vector<Sum>>;  // By window and page.
   static constexpr unsigned kFewestReplays = 4, kMostReplays = 16;
   static constexpr double kSecondsForMore = 0.005;
+
+  static Hindrance may_write(const PageableHead& head) {
+    return Hindrance("argument " + std::to_string(head.argument) + " points to host memory, which it may write");
+  }
 
   static bool wants_more(unsigned count, double start, double deadline) {
     const double now = seconds_now();
@@ -131,7 +141,7 @@ class Replay {
 
   Runtime& runtime_;
   Replayer& replayer_;
-  const Reach reach_;
+  Reach reach_;
   const Sums before_;
   std::deque<Watch> elsewhere_;
   std::optional<Backup> inputs_;

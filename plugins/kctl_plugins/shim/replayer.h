@@ -17,6 +17,8 @@ class Replayer {
   // As Runtime::allocation_of, but quick enough for every word of every launch. It may miss variables.
   virtual bool is_allocated(u64 address) = 0;
   virtual Home home_of(Range allocation) = 0;
+  // Whether kernels can use memory from malloc, as on Grace Hopper or with HMM.
+  virtual bool reaches_pageable_memory() = 0;
   // The variables that the kernel can reach by name.
   virtual std::vector<Range> variables() = 0;
   // Memory for Runtime::release, or 0 if there is no room.

@@ -223,7 +223,7 @@ class Launching {
       outputs.push_back(record.str());
     }
     outcome_ = outcome("replayed").number("replays", replays.count).flag("competed", replays.had_competition);
-    outcome_->list("outputs", outputs);
+    outcome_->list("outputs", outputs).flag("pageable", replays.had_pageable_pointers);
     // A launch that changed nothing shows little, so a later one is tried.
     if (!outputs.empty()) scanner_.census.settle(*sample_, differing && differing == outputs.size());
     if (!differing || differing == outputs.size()) return;

@@ -14,7 +14,12 @@ __global__ void in_a_graph(int* x) { x[HERE] += 1; }
 __global__ void for_the_host(int* x) { x[HERE] += 1; }
 __global__ void for_a_peer(int** peers) { peers[0][HERE] += 1; }
 __global__ void ncclDevKernel_Sum(int* x) { x[HERE] += 1; }
+struct AddOne { __device__ int operator()(int value) const { return value + 1; } };
+__global__ void by_reference(int* x, const AddOne* add) { x[HERE] = (*add)(x[HERE]); }
+__global__ void step_both(int* x, int* from_malloc) { x[HERE] += 1, from_malloc[HERE] += 1; }
+__global__ void step_further(int* from_malloc) { from_malloc[64 + HERE] += 1; }
 __global__ void idle(int* x, int n) { if (HERE < n) x[HERE] = 1; }
+__global__ void idle_at_first(int* x, int n) { if (HERE < n) x[HERE] = 1; }
 __global__ void too_wide(int* x) { x[HERE] += 1; }
 __global__ void broken(int*) { __trap(); }
 __global__ void wait_for_host(volatile int* flag) { while (!*flag) {} }

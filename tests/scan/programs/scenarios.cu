@@ -78,6 +78,20 @@ void outside() {
   expect(shared, 64, 1, "for_a_peer"), expect(x, 64, 1, "nccl"), expect(pinned, 1, 1, "for_the_host");
 }
 
+void pageable() {
+  static AddOne add;
+  int* x = zeros<int>(64);
+  by_reference<<<1, 64>>>(x, &add);
+  expect(x, 64, 1, "by_reference");
+  int is_reachable;
+  cuDeviceGetAttribute(&is_reachable, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, 0);
+  if (!is_reachable) return;
+  std::vector<int> own(128);
+  step_both<<<1, 64>>>(x, own.data()), step_further<<<1, 64>>>(own.data()), cudaDeviceSynchronize();
+  if (own != std::vector<int>(128, 1)) std::puts("wrong result: pageable"), std::exit(9);
+  std::puts("kernels reach pageable memory");
+}
+
 void graph() {
   int* x = zeros<int>(64);
   cudaStream_t stream;
@@ -110,6 +124,7 @@ void scratch() {
 void oddities() {
   int* x = zeros<int>(64);
   idle<<<1, 64>>>(x, 0);
+  for (int turn = 0; turn < 6; ++turn) idle_at_first<<<1, 64>>>(zeros<int>(64), turn == 5 ? 64 : 0);
   add_ones<<<4, 64>>>(zeros<float>(1));
   LONG_NAMED(40)<<<1, 64>>>(x), LONG_NAMED(41)<<<1, 64>>>(x), LONG_NAMED(300)<<<1, 64>>>(x);
   too_wide<<<1, 2048>>>(x);
@@ -151,6 +166,7 @@ void handshake() {
 const std::map<std::string, void (*)()> scenarios = {
     {"basics", basics}, {"steps", steps}, {"indirect", indirect}, {"outside", outside}, {"graph", graph},
     {"scratch", scratch}, {"oddities", oddities}, {"tensor_map", tensor_map}, {"threads", threads}, {"handshake", handshake},
+    {"pageable", pageable},
     {"fault", [] { broken<<<1, 1>>>(nullptr); }},
     {"abort", [] { cudaDeviceSynchronize(), std::abort(); }},
     {"hang", [] { fork(), std::printf("hanging as %d\n", getpid()), std::fflush(stdout), sleep(200); }}};

@@ -114,7 +114,7 @@ class KernelJudge:
         reasons = Counter(self._gaps)
         for shape in self._shapes:
             if _repeatable(shape) is None:
-                reasons[shape[-1].outcome.get("message") or "the program ended during its launch"] += 1
+                reasons[shape[0].outcome.get("message") or "the program ended during its launch"] += 1
         total = len(self._shapes) + len(self._gaps)
         return [
             f"not replayed{f' in {n} of {total} shapes' * (n < total)}: {why}{_HINTS.get(why, '')}"
@@ -137,6 +137,9 @@ class KernelJudge:
             "further replays, for lack of budget": held
             and any(sample.outcome["replays"] < _FEWEST_REPLAYS for sample in replayed),
             "replays beside competing work": any(not sample.outcome["competed"] for sample in replayed),
+            "writes to host memory, beyond the first bytes behind an argument": any(
+                sample.outcome.get("pageable") for sample in replayed
+            ),
             "replays of a launch that changes memory": held
             and not any(s.outcome["outputs"] for s in replayed),
             "the order of floating-point atomics, on other inputs": held

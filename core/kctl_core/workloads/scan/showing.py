@@ -60,7 +60,7 @@ def summary_of(result: JobResult) -> Summary:
     faults = ", ".join(filter(None, (others(*fault) for fault in _FAULTS.items())))
     return Summary(
         topic=count_of(counts["kernels"], "kernel"),
-        headline=faults or others("not_replayed", "not replayed") or "Every replay gave the same result",
+        headline=faults or others("not_replayed", "not replayed") or "all repeatable",
         figures=[
             Figure("Launches", counts["launches"]),
             Figure("Device time", sum(totals.values()) or "unknown", "us"),

@@ -73,7 +73,7 @@ def cover(prover: Prover) -> Covered:
         return Covered([first], name_some(geometry, [0]))
     suspects: list[int] = []
     if is_heavy or first.steps * (geometry.clusters - 1) > min(_CHEAP_STEPS, prover.left):
-        run = prover.prove(None, prover.left * 2 // 3 if not is_heavy else prover.left * 9 // 10)
+        run = prover.prove_heavy() if is_heavy else prover.prove(None, prover.left * 2 // 3)
         if not run.findings:
             return Covered([run], everywhere)
         suspects = [run.suspect or 0]

@@ -7,6 +7,7 @@ from kctl_verifier import boxes, waivers, witness
 from kctl_verifier.emulation.world import Box, MapKey, Setup
 from kctl_verifier.errors import StepLimitError, UnknownBoxError, WaitingError
 from kctl_verifier.program.graph import Op, Role
+from kctl_verifier.program.loops import pipelines
 from kctl_verifier.program.regions import sure_alignments
 from kctl_verifier.report import Finding
 from kctl_verifier.runs import Emulation, Watch, emulate
@@ -74,6 +75,14 @@ class Prover:
             else:
                 return self._spins(self._confirmed(run, explored))
         return run if run.findings else self._wherever_placed(run)
+
+    def prove_heavy(self) -> Emulation:
+        """For any cluster. Trying to skip laps can cause findings, so a run that has some is made again."""
+        if pipelines(self.subject.slice()):
+            run = self._settled(Setup(None, self.left * 9 // 10, period=1, skips=True))
+            if not run.findings or run.met(StepLimitError):
+                return run if run.findings else self._wherever_placed(run)
+        return self.prove(None, self.left * 9 // 10)
 
     def _settled(self, setup: Setup) -> Emulation:
         """With the sizes of boxes worked out, and the values of racing stores compared."""

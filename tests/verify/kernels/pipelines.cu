@@ -309,3 +309,33 @@ KERNEL(bulk_copy_overruns) {
   }
   mbar_wait(&b, 0);
 }
+
+// Far more laps than the step limit allows. In lap LATE, the consumer lets go of its stage too early.
+template <int LATE> DEVICE void long_ring(const float* in, float* out, int laps) {
+  __shared__ alignas(128) volatile float s[3][32];
+  __shared__ Mbarrier full[3], empty[3];
+  if (t < 3) mbar_init(full + t, 1), mbar_init(empty + t, 32);
+  __syncthreads();
+  int stage = 0, parity = 0;
+  if (t != 0 && t < 32) return;
+#pragma unroll 1
+  for (int step = 0; step < (blockIdx.x ? laps : laps - 1); ++step) {
+    if (t == 0) {
+      mbar_wait_in_asm(empty + stage, parity ^ 1);
+      mbar_arrive_expect(full + stage, 128);
+      bulk_load((float*)s[stage], in + step * 32, 128, full + stage);
+    } else {
+      mbar_wait_in_asm(full + stage, parity);
+      if (step == LATE) mbar_arrive(empty + stage);
+      out[blockIdx.x * 64 + t] += s[stage][lane];
+      if (step != LATE) mbar_arrive(empty + stage);
+    }
+    if (++stage == 3) stage = 0, parity ^= 1;
+  }
+}
+
+// verified optimised args=2:1000000 grid=2 max_steps=1000000
+KERNEL(ring_of_a_million_laps) { long_ring<-1>(in, out, n); }
+
+// unknown optimised args=2:1000000 grid=2 max_steps=400000
+KERNEL(ring_that_goes_wrong_late) { long_ring<900001>(in, out, n); }

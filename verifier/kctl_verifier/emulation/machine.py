@@ -31,6 +31,9 @@ class Machine:
         self._deferred: deque[Callable[[], None]] = deque()
         self.undecided: list[Group] = []
         """At branches on an unknown value that they share."""
+        self.pauses: frozenset[Block] = frozenset()
+        self.paused: list[Group] = []
+        """At those latches, until the next `advance`."""
         self._spinning: list[tuple[Group, int]] = []
         """With the version of shared memory that keeps them so."""
         self._interpreter = interpreter = Interpreter(world, self._resume)
@@ -62,24 +65,32 @@ class Machine:
         own = self.signals, self._registers, interpreter.copies, interpreter.fences, interpreter.tensor_memory
         return [self, *shared, *own]
 
+    @property
+    def waiting(self) -> list[Group]:
+        """The groups that have paused, or wait for an mbarrier."""
+        return [*self.paused, *self.signals.sleeping]
+
     def run(self) -> None:
         self.advance()
         self.conclude()
 
     def advance(self) -> None:
-        """Until every thread has exited, is stuck, or is undecided."""
+        """Until every thread has exited, is stuck, is undecided, or has paused."""
+        paused, self.paused = self.paused, []
+        for group in paused:
+            self._resume(group)
         undecided, self.undecided = self.undecided, []
         for group in undecided:
             self._defer(partial(self._branch, group))
         self._drain()
         world = self._world
-        if self.undecided or self.obstacles or self.signals.report_missing_barriers():
+        if self.undecided or self.paused or self.obstacles or self.signals.report_missing_barriers():
             return
         if world.races.running:
             world.notes.add(self._deadlock())
             self.signals.wake_latecomers()
             self._drain()
-            self.undecided = []
+            self.undecided, self.paused = [], []
 
     def _defer(self, action: Callable[[], None]) -> None:
         self._deferred.append(action)
@@ -94,7 +105,7 @@ class Machine:
             except UnanalysableError as error:
                 self.give_up(error)
                 if isinstance(error, StepLimitError):
-                    self.undecided = []
+                    self.undecided, self.paused = [], []
                     return
 
     def give_up(self, error: UnanalysableError) -> None:
@@ -108,7 +119,7 @@ class Machine:
             self._spinning = [each for each in self._spinning if each[1] == version]
             for group in woken:
                 self._resume(group)
-        if woken or self.undecided:
+        if woken or self.undecided or self.paused:
             return bool(woken)
         return self.signals.complete_unsized() or self._registers.overdraw()
 
@@ -142,7 +153,9 @@ class Machine:
             self._spinning.append((group, self._world.shared.version))
             return
         op = group.block.end
-        if op is None:
+        if group.block in self.pauses:
+            self.paused.append(group)
+        elif op is None:
             self._resume(group)
         elif op.role is Role.BRANCH:
             self._branch(group)

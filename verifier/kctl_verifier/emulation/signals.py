@@ -68,6 +68,16 @@ class Signals:
         if world.has_mbarriers:
             world.shared.watchers.append(self._overwrite)
 
+    @property
+    def parities(self) -> tuple[int, ...]:
+        return tuple(barrier.parity for barrier in self._barriers.values())
+
+    @property
+    def sleeping(self) -> list[Group]:
+        return [
+            group for queue in self._sleepers.values() for each in queue for group in (each.group, each.after)
+        ]
+
     def _overwrite(self, access: Access) -> None:
         shape = access.shape
         if access.manner.mode == "write" and not access.doubt and shape.footprint & self._footprint:
@@ -280,7 +290,10 @@ class Signals:
         origin = Origin(op, manner, world.together(group), group.doubt, self._reaches_cluster(op))
         address = group.registers[register]
         if target.rank is not None:
-            address = in_block(world.pool, address, world.pool.number(target.rank))
+            if (key := ("in block", address, target.rank)) not in world.memo:
+                world.pool.budget.hold(0)
+                world.memo[key] = in_block(world.pool, address, world.pool.number(target.rank))
+            address = world.memo[key]
             origin = origin._replace(any_block=True)
         elif not address.unknown & group.lanes:
             home = (

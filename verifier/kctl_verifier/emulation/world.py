@@ -66,6 +66,8 @@ class Setup:
     of this many laps."""
     pins: bool = False
     """Whether a shared value with only a few possibilities is tried as each of them."""
+    skips: bool = False
+    """Whether, with a `period`, the laps of a pipeline that only repeat earlier ones are skipped."""
     filling: Filling | None = None
     exact_atomics: bool = False
     """Whether atomics on shared memory give what they would in this one order of the threads."""

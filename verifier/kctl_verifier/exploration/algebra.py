@@ -6,7 +6,17 @@ A form of 32 or 64 bits is read as a signed number that has not overflowed.
 from collections.abc import Sequence
 from functools import partial
 
-from kctl_verifier.exploration.symbols import COMPARE, SELECT, Atom, Facts, Form, Question, Symbols, number
+from kctl_verifier.exploration.symbols import (
+    COMPARE,
+    SELECT,
+    Atom,
+    Facts,
+    Form,
+    Question,
+    Symbols,
+    at_first,
+    number,
+)
 from kctl_verifier.lanes import members
 from kctl_verifier.program.graph import Op
 from kctl_verifier.ptx.syntax import TYPE_BYTES
@@ -90,6 +100,9 @@ class Algebra:
         )
         (low, high), (least, most) = self.facts.bounds(wrapped), range_of(kind)
         narrow = kind.signed and kind.bits >= 32 and all(atom.low >= least for atom, _ in form.terms)
+        if narrow and any(atom.horizon for atom, _ in form.terms):  # no skipped period may overflow
+            at_first(wrapped.shifted(-least))
+            at_first(wrapped.times(-1).shifted(most))
         if narrow or (least <= low and high <= most):
             return wrapped
         return self.symbols.atom(

@@ -8,6 +8,7 @@ from kctl_verifier.emulation.machine import Machine
 from kctl_verifier.emulation.world import World
 from kctl_verifier.errors import StepLimitError, UnanalysableError
 from kctl_verifier.exploration import snapshots
+from kctl_verifier.exploration.skipping import Skipper
 from kctl_verifier.exploration.states import State
 from kctl_verifier.exploration.symbolic import Symbolic
 from kctl_verifier.exploration.symbols import Facts, Form, Question
@@ -42,6 +43,7 @@ class Explorer:
         self._widenings = 0
         self._outlines: dict[Hashable, int] = {}
         self._visited: set[object] = set()
+        self._skipper = Skipper(world, machine, symbolic, self._outlines) if world.setup.skips else None
         self.has_widened = False
         self.suspect: int | None = None
         """A cluster that the first path with a finding stands for."""
@@ -50,6 +52,11 @@ class Explorer:
         world, machine, patience = self._world, self._machine, _PATHS_AFTER_A_FINDING
         while True:
             machine.advance()
+            if self._skipper and machine.paused and not machine.obstacles:
+                self._skipper.end_round()
+                continue
+            if self._skipper:
+                self._skipper.stop()
             try:
                 if machine.undecided and not machine.obstacles and self._decide(machine.undecided[0]):
                     continue

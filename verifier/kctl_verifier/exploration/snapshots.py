@@ -12,7 +12,7 @@ import numpy as np
 
 from kctl_verifier.budget import Cache
 from kctl_verifier.emulation.group import Group
-from kctl_verifier.ordering.clocks import Time
+from kctl_verifier.ordering.clocks import Time, Vector
 from kctl_verifier.ordering.mbarrier import Mbarrier, Phase, Tally
 from kctl_verifier.ordering.named import Generation
 
@@ -48,6 +48,14 @@ def save(components: Sequence[object]) -> list[dict[str, Any]]:
 def restore(components: Sequence[object], saved: list[dict[str, Any]]) -> None:
     for component, attributes in zip(components, saved, strict=True):
         vars(component).update(attributes)
+
+
+def _ranked(vector: Vector, order: Vector) -> int:
+    """A hash of its ranks. Neighbouring threads mostly hold one time, which is looked up once."""
+    starts = np.flatnonzero(np.diff(vector, prepend=np.int32(-1)))
+    ranks = order.searchsorted(vector[starts], "right")
+    changes = np.flatnonzero(np.diff(ranks, prepend=-1))
+    return hash((starts[changes].tobytes(), ranks[changes].tobytes()))
 
 
 def outline(components: Sequence[object]) -> tuple[Hashable, list[Group], int]:
@@ -86,9 +94,6 @@ def outline(components: Sequence[object]) -> tuple[Hashable, list[Group], int]:
     for component in components:
         visit(list(vars(component).values()))
     order = np.unique(np.array(times, np.int32))
-    ranks = {
-        id(each): hash(order.searchsorted(each, "right").tobytes())
-        for each in {id(v): v for v in vectors}.values()
-    }
+    ranks = {id(each): _ranked(each, order) for each in {id(v): v for v in vectors}.values()}
     key = tuple(tokens), order.searchsorted(times).tobytes(), tuple(ranks[id(each)] for each in vectors)
     return key, groups, len(tokens) + sum(len(each) for each in vectors[:1]) * len(ranks) // 100

@@ -16,10 +16,11 @@ from kctl_verifier.exploration import snapshots
 from kctl_verifier.exploration.symbolic import Symbolic
 from kctl_verifier.exploration.symbols import ENDLESS, LAPS, LOAD, ROOT, Atom, Facts, Form
 from kctl_verifier.lanes import index
+from kctl_verifier.program.graph import Program
 from kctl_verifier.program.slicing import control_inputs
 from kctl_verifier.values.value import Cause
 
-_COUNTER = frozenset({Cause("how many laps a loop has made")})
+COUNTER = frozenset({Cause("how many laps a loop has made")})
 _RECENT_LOADS = 8
 
 
@@ -29,6 +30,14 @@ class _Slot(NamedTuple):
     group: Group
     register: int | None
     offset: int = 0
+
+
+def registers_in_use(program: Program, group: Group) -> list[int]:
+    block = group.block
+    live = {*block.live, *(each for successor in block.successors for each in successor.live)}
+    live.update((*control_inputs(block.end), *block.end.ins) if block.end else ())
+    own = (each for each in live if each < program.registers and each not in program.presets)
+    return sorted(each for each in own if each in group.registers)
 
 
 class State:
@@ -75,11 +84,7 @@ class State:
         self._tokens = []
 
     def _slots_of(self, group: Group) -> Iterator[_Slot]:
-        block, count = group.block, self._world.program.registers
-        live = {*block.live, *(each for successor in block.successors for each in successor.live)}
-        live.update((*control_inputs(block.end), *block.end.ins) if block.end else ())
-        live = {each for each in live if each < count and each not in self._world.program.presets}
-        yield from (_Slot(group, register) for register in sorted(live) if register in group.registers)
+        yield from (_Slot(group, register) for register in registers_in_use(self._world.program, group))
         yield from (_Slot(group, None, offset) for offset in sorted(group.cells) if offset < 1 << 32)
 
     def _read(self, slot: _Slot) -> Pair:
@@ -153,16 +158,18 @@ class State:
 
     def is_within(self, earlier: "State") -> bool:
         """Whether an earlier state of the same outline stands for this one too, as it is or one lap on."""
-        if self.wide != earlier.wide:
+        counts = [None, *(atom for atom in self._numbers if atom.kind[0] == LAPS)]
+        return any(self.is_one_on(earlier, laps) for laps in counts)
+
+    def is_one_on(self, earlier: "State", count: Atom | None) -> bool:
+        """Whether an earlier state stands for this one, once an atom of both is raised by one."""
+        if (self.outline, self.wide) != (earlier.outline, earlier.wide):
             return False
-        for laps in [None, *(atom for atom in self._numbers if atom.kind[0] == LAPS)]:
-            excess = (
-                form.constant - before - next((times for atom, times in form.terms if atom is laps), 0)
-                for form, before in zip(self.forms, earlier.constants, strict=True)
-            )
-            if all(each <= 0 if at in self._inequalities else not each for at, each in enumerate(excess)):
-                return True
-        return False
+        excess = (
+            form.constant - before - next((times for atom, times in form.terms if atom is count), 0)
+            for form, before in zip(self.forms, earlier.constants, strict=True)
+        )
+        return all(each <= 0 if at in self._inequalities else not each for at, each in enumerate(excess))
 
     def widen(self, earlier: "State") -> None:
         """Changes the machine to stand for any number of further moves like that from the earlier state."""
@@ -186,7 +193,7 @@ class State:
             value, shadow = self._read(slot)
             if lanes & ~value.unknown or value.options or value.span:
                 alike = form is not None and not pool.splits_warps(lanes)
-                unknown = pool.opaque(value.causes | _COUNTER, value.regions, alike or pool.is_uniform(value))
+                unknown = pool.opaque(value.causes | COUNTER, value.regions, alike or pool.is_uniform(value))
                 value = unknown if lanes == slot.group.lanes else pool.blend(lanes, unknown, value)
             named = pool.undefined if form is None else symbolic.name(form)
             self._write(slot, Pair(value, pool.blend(lanes, named, shadow)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-ROOT, LAPS, LOAD, COMPARE, SELECT = "root", "laps", "load", "compare", "select"
+ROOT, LAPS, PERIODS, LOAD, COMPARE, SELECT = "root", "laps", "periods", "load", "compare", "select"
 _UNEQUAL_KEPT = 4
 ENDLESS = 1 << 100
 
@@ -23,6 +23,11 @@ class Atom:
     """Gives it from known inputs."""
     in_loop: bool = False
     """For a load, whether a loop makes it."""
+    horizon: int | None = None
+    """For periods that may be skipped: up to this many, every answer so far is the same as for none."""
+
+    def pin(self, value: int) -> None:
+        self.low, self.high, self.horizon = value, value, None
 
 
 Terms = tuple[tuple[Atom, int], ...]
@@ -95,6 +100,29 @@ class Symbols:
             self._atoms[key] = Atom(len(self._atoms), kind, inputs, *bounds, evaluate, in_loop)
         return Form(((self._atoms[key], 1),))
 
+    def periods(self) -> Atom:
+        serial = len(self._atoms)
+        self._atoms[serial] = Atom(serial, (PERIODS,), (), 0, ENDLESS, horizon=ENDLESS)
+        return self._atoms[serial]
+
+
+def at_first(form: Form) -> bool | None:
+    """Whether a form that moves with skipped periods is at least 0. Lowers their horizon to where that holds.
+
+    None for any other form. If it has such periods among other terms, none of them can be skipped.
+    """
+    for atom, times in form.terms:
+        if atom.horizon is not None and len(form.terms) > 1:
+            atom.horizon = 0
+        elif atom.horizon is not None:
+            holds = form.constant >= 0
+            if holds == (times < 0):
+                atom.horizon = min(
+                    atom.horizon, (form.constant if holds else -form.constant - 1) // abs(times)
+                )
+            return holds
+    return None
+
 
 def _reduced(form: Form) -> tuple[Terms, int]:
     divisor = math.gcd(*(times for _, times in form.terms))
@@ -142,6 +170,8 @@ class Facts:
         low, high = self.bounds(form)
         if low >= 0 or high < 0:
             return low >= 0
+        if (answer := at_first(form)) is not None:
+            return answer
         terms, divisor = _reduced(form)
         return Question(Form(terms, form.constant // divisor))
 
@@ -153,6 +183,8 @@ class Facts:
         reduced = Form(terms, form.constant // divisor)
         if form.constant % divisor or self._differs(reduced):
             return False
+        if (answer := at_first(form)) is not None:
+            return answer and bool(at_first(form.times(-1)))
         if 0 in (low, high):
             return self.at_least_zero(form if high == 0 else form.times(-1))
         return Question(reduced, equality=True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 from kctl_verifier.budget import Budget
-from kctl_verifier.lanes import WARP, Ints, index, unpack
+from kctl_verifier.lanes import WARP, Ints, from_members, index, unpack
 from kctl_verifier.ordering.accesses import Access, Pairs, Segment, Shape, TooManyPairsError, overlaps
 from kctl_verifier.ordering.clocks import Clocks, Time, Track
 from kctl_verifier.ordering.race_report import RaceLog
@@ -34,6 +34,8 @@ class _Relation:
 
     conflicts: list[_Conflict] | None = None
     within_warps: bool = False
+    enough: set[tuple[int, int]] | None = None
+    """Threads, and actors. If each such thread knows of those actors, every conflict is in order."""
 
 
 _APART = _Relation([])
@@ -60,6 +62,8 @@ class Races:
         self._segments: dict[tuple[Access, ...], Segment] = budget.cache()
         self._relations: dict[Segment, dict[Segment, _Relation]] = budget.cache()
         self._pairs: dict[Any, Pairs | None] = budget.cache()
+        self._by_pages: dict[int, tuple[dict[Segment, Time] | None, int, list[Segment]]] = budget.cache()
+        """`_live` only grows until it is replaced: which it was, how far it was searched, and the finds."""
         self._known_in_warps: dict[Segment, int] = {}
         """The latest of a segment's times that the warps which made it are known to be past."""
         self._ordered: dict[_Relation, int] = {}
@@ -92,11 +96,9 @@ class Races:
             self._segments[accesses] = segment
             for conflict in self._find(segment, segment, inner=True):
                 self.log.add(conflict.later, conflict.earlier, conflict.pairs)
-        self._budget.steps += 6 + len(self._live) // 40
         relations = self._relations.setdefault(segment, {})
-        threatens = segment.threatens
-        for earlier, time in [each for each in self._live.items() if each[0].pages & threatens]:
-            relation = relations.get(earlier)
+        for earlier in self._live_on(segment.threatens):
+            relation, time = relations.get(earlier), self._live[earlier]
             if relation is None:
                 self._budget.hold(0)
                 relation = relations[earlier] = _Relation() if segment.may_clash(earlier) else _APART
@@ -111,9 +113,20 @@ class Races:
         if len(self._live) > self._crowded:
             self.forget()
 
+    def _live_on(self, pages: int) -> list[Segment]:
+        live, seen, found = self._by_pages.get(pages, (None, 0, []))
+        if live is not self._live:
+            seen, found = 0, []
+        if seen < len(self._live):
+            found += [each for each in islice(self._live, seen, None) if each.pages & pages]
+            self._by_pages[pages] = self._live, len(self._live), found
+        self._budget.steps += 6 + (len(self._live) - seen + len(found)) // 40
+        return found
+
     def forget(self) -> None:
         """Drops the segments that every running thread is ordered after."""
         self.settle()
+        self._by_pages.clear()
         self._known_in_warps.clear()
         self._ordered.clear()
         if self._live and self.running:
@@ -147,9 +160,25 @@ class Races:
             conflicts = relation.conflicts = list(self._find(segment, earlier, inner=False))
             relation.within_warps = all(each.tracks[0] == 0 and each.pairs.within_warps for each in conflicts)
             self._budget.hold(100 * len(conflicts))
+        elif self._is_enough(relation, conflicts, time):
+            return
         for conflict in conflicts:
             if not conflict.reported and not self.log.has_enough(conflict.later, conflict.earlier):
                 self._judge(conflict, time)
+
+    def _is_enough(self, relation: _Relation, conflicts: list[_Conflict], time: int) -> bool:
+        """A quick test for a relation that comes again, as between the blocks of a cluster in each lap."""
+        clocks = self._clocks
+        if relation.enough is None:
+            relation.enough = set()
+            for pairs, base in ((each.pairs, each.tracks[0]) for each in conflicts):
+                owners = from_members(pairs.earlier) if base < clocks.first_named else 1
+                relation.enough.add((from_members(pairs.later), owners << base))
+            self._budget.steps += 4 * len(conflicts)
+        self._budget.steps += len(relation.enough)
+        if not all(clocks.all_know(lanes, index(actors), time) for lanes, actors in relation.enough):
+            relation.enough = set()  # it is not tried again
+        return bool(relation.enough)
 
     def _judge(self, conflict: _Conflict, time: int) -> None:
         clocks, pairs = self._clocks, conflict.pairs

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from kctl_verifier.program.graph import Block, Constant, Op, Role
+from kctl_verifier.program.graph import Block, Constant, Op, Program, Role
 from kctl_verifier.program.opcodes import is_atomic, loads
 from kctl_verifier.program.slicing import SHARED, Slicer
 
@@ -116,3 +116,12 @@ class Loops:
             return True
         # `mask &= mask - 1` is caught at its subtraction.
         return op.name not in _IDLE and op in self._feeding(self._inputs(op), latch)
+
+
+def pipelines(program: Program) -> frozenset[Block]:
+    """The latches of the loops that arrive at barriers."""
+    return frozenset(
+        latch
+        for latch in program.blocks
+        if any(each.end and each.end.role in (Role.SIGNAL, Role.BARRIER) for each in latch.loop or ())
+    )

@@ -11,6 +11,10 @@ from unittest.mock import patch
 from benchmarks.common import KCTL, ROOT, figure, first_gpu, timed
 
 SCRIPT = str(ROOT / "benchmarks/tune_matmul.py")
+# Whoever ran first would otherwise read these libraries from disk for both.
+WARM_UP = (
+    "import torch, triton.runtime.cache as c; c.triton_key(); a = torch.randn(64, 64).cuda().half(); a @ a"
+)
 
 
 def compare_winners(file: Path, printed: str) -> None:
@@ -41,11 +45,15 @@ def compare_winners(file: Path, printed: str) -> None:
 
 def main() -> None:
     first_gpu()
+    timed([sys.executable, "-c", WARM_UP])
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "tuned.json")
         caches = {"KCTL_CACHE": f"{folder}/kctl", "TRITON_CACHE_DIR": f"{folder}/own"}
         own = [timed([*KCTL, "tune", SCRIPT, "-o", str(file)], **caches)[0] for _ in range(2)]
         figure("kctl tune", f"{own[0]:.1f} s with empty caches, {own[1]:.1f} s with warm ones")
+        caches = {"KCTL_CACHE": f"{folder}/job", "TRITON_CACHE_DIR": f"{folder}/jobs_own"}
+        job = [timed([*KCTL, "run", SCRIPT.replace(".py", ".yaml")], **caches)[0] for _ in range(2)]
+        figure("the same as a sweep job", f"{job[0]:.1f} s with empty caches, {job[1]:.1f} s with warm ones")
         for seconds, state, target in zip(own, ("empty", "warm"), (6, 4), strict=True):
             theirs, printed = timed([sys.executable, SCRIPT], TRITON_CACHE_DIR=f"{folder}/triton")
             value = f"{seconds:.1f} s against Triton's {theirs:.1f} s, {theirs / seconds:.1f}×"

@@ -40,6 +40,10 @@ def matmul(a, b):
     return c
 
 
+def expected(a, b):
+    return a.float() @ b.float()
+
+
 if __name__ == "__main__":
     for m in (256, 1024, 4096):
         a, b = torch.randn(m, 4096, device="cuda").half(), torch.randn(4096, 4096, device="cuda").half()

@@ -22,7 +22,7 @@ from kctl_core.workloads.scan.spec import ScanSpec
 
 PROGRAM = "the program"
 """The id of the case that says what went wrong with the program as a whole."""
-_REPLAY_SHARE = 2 / 3
+_REPLAY_SHARE = 1 / 3
 """Of the budget. Proofs run meanwhile, and after the program's end for as much of it as is left."""
 _ANSWER_SECONDS = 600
 _MOST_SAVED_BYTES = 16 << 20

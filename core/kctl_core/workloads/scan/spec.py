@@ -26,7 +26,7 @@ class ScanSpec(PlainSpec):
     kernels: tuple[Pattern, ...] = Field(
         default=(), description="Only kernels with such a word in their name."
     )
-    budget: float = Field(default=30.0, ge=0, le=1e6, description="Seconds that replays and proofs may add.")
+    budget: float = Field(default=60.0, ge=0, le=1e6, description="Seconds that replays and proofs may add.")
     timeout: float = Field(default=600.0, gt=0, le=1e6, description="Seconds that the program may take.")
     in_place: str | None = Field(
         default=None, description="A folder on the node, to run there and not on a copy. Nothing travels."

@@ -68,7 +68,7 @@ def test_work_on_another_stream_is_timed(tmp_path):
     job = {"kind": "diff", "name": "streams", "reference": v1, "kernel": v2, "args": args}
     case = api.run(api.Job.from_dict(job, tmp_path)).cases[0]
     report = case.details["diff"]
-    assert case.status == "passed"
+    assert case.status == "passed", case.findings
     assert report["verdict"]["speedup"] < 0.4
     if "counters" in case.details:
         assert report["v2"]["counters"]["dram_read_bytes"] > 3.5 * report["v1"]["counters"]["dram_read_bytes"]

@@ -57,6 +57,8 @@ class Trial:
         limit = partial(apart_from_compiling, self.bench.deadline) if may_compile else self.bench.deadline
         with bound.poisoned_allocator(), limit(seconds):
             poison_shared()
+            if not self.call.is_one_launch:  # work on a stream of its own would not wait for the poison
+                self.bench.device.synchronize()
             started = time.monotonic()
             bound.launch()
             bound.finish()

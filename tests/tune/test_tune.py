@@ -115,6 +115,13 @@ raise ValueError("the script's own")""")
     assert [each.kernel for each in read_tuned(tmp_path / "tuned.json").kernels] == ["copy", "row_sums"]
 
 
+def test_a_tie_has_no_winner_and_shows_a_difference(tmp_path):
+    (tmp_path / "tie.py").write_text(ROWS.read_text().replace("(32, 1), (64, 1)", "(32, 2), (64, 1)"))
+    done = tune(tmp_path, "tie.py", "128")
+    assert done.returncode == 3 and "no winner: no majority" in done.stdout
+    assert "2 of the 4 differ from BLOCK=" in done.stdout and "y: 2 of 2 elements differ" in done.stdout
+
+
 def test_a_script_with_no_tuned_kernel_is_told_so(tmp_path):
     (tmp_path / "s.py").write_text("import sys; print('given', sys.argv[1:])")
     done = tune(tmp_path, "s.py", "--size", "3", "--", "-o")

@@ -173,7 +173,7 @@ class KernelSweep:
         doubt = "no majority of the configurations agree"
         if not written or len(self._standing) == 1:
             doubt, groups = "no other configuration ran" if written else "it changed none of its tensors", []
-        tried: set[int] = set()
+        tried, example = set[int](), ""
         for centre in (group[0] for group in groups if group[0] not in tried):
             expected = self._expectation(partial(self._run, centre), written)
             verdicts = self._verdicts(groups, expected)
@@ -185,11 +185,20 @@ class KernelSweep:
                 self._settle(verdicts, "agreement", [_ONLY_AGREEMENT])
                 return expected
             tried |= agreeing
-        message = f"{doubt}, so nothing says which is right; give a --reference, or --atol and --rtol"
+            example = example or self._disagreement(centre, verdicts)
+        message = (
+            f"{doubt}, so nothing says which is right; give a --reference, or --atol and --rtol{example}"
+        )
         for result in [self.results[index] for index in self._standing]:
             result.status = Status.UNDECIDED
             result.findings = [Finding(kind=FindingKind.NO_REFERENCE, message=message)]
         return None
+
+    def _disagreement(self, centre: int, verdicts: dict[int, Verdict]) -> str:
+        others = [index for index, verdict in verdicts.items() if verdict.findings]
+        one, other = (show_values(self.results[index].parameters) for index in (centre, others[0]))
+        counted = f"{len(others)} of the {len(verdicts)} differ from {one}"
+        return f". {counted}, as {other} does: {verdicts[others[0]].findings[0].message}"
 
     def _settle(self, verdicts: dict[int, Verdict], checked_by: str, gaps: list[str]) -> None:
         for index, verdict in verdicts.items():

@@ -62,33 +62,30 @@ def running_fleet(variables: dict[str, str]) -> Iterator[dict[str, str]]:
         yield variables
 
 
-def against_release(folder: str) -> None:
-    """What the further checks cost. The two take turns."""
-    if (release := last_release()) is None:
-        return
-    turns = []
+def cold_and_warm(folder: str) -> tuple[float, float, dict[str, Any]]:
+    """Median seconds, and a result. The last release takes turns, to show what further checks cost."""
+    release, own, before = last_release(), [], []
     for _ in range(REPEATS):
-        sides = [empty_caches(folder) | release, empty_caches(folder)]
-        turns.append([sweep("run", side)[0] for side in sides * 2])
-    medians = [*map(median, zip(*turns, strict=True))]
-    for name, (before, now), most in (("cold", medians[:2], 1.1), ("warm", medians[2:], 1.25)):
-        value = f"{now:.2f} s, where the release takes {before:.2f} s: {now / before:.2f}×"
-        figure(f"kctl run, {name}", value, f"{most}×", now <= most * before)
+        if release:
+            caches = empty_caches(folder) | release
+            before.append([sweep("run", caches)[0] for _ in range(2)])
+        caches = empty_caches(folder)
+        seconds, result = sweep("run", caches)
+        own.append([seconds, sweep("run", caches)[0]])
+    figure("each cold run", ", ".join(f"{seconds:.2f} s" for seconds, _ in own))
+    cold, warm = map(median, zip(*own, strict=True))
+    for at, (name, now, most) in enumerate((("cold", cold, 1.1), ("warm", warm, 1.25)) if before else ()):
+        then = median(turn[at] for turn in before)
+        value = f"{now:.2f} s, where the release takes {then:.2f} s: {now / then:.2f}×"
+        figure(f"kctl run, {name}", value, f"{most}×", now <= most * then)
+    return cold, warm, result
 
 
 def main() -> None:
     gpu = first_gpu()
     with tempfile.TemporaryDirectory() as folder:
-        against_release(folder)
         figure("compiling alone, with no check and no GPU", f"{compiling_alone(gpu.arch, folder):.2f} s")
-        colds, warms = [], []
-        for _ in range(REPEATS):
-            caches = empty_caches(folder)
-            seconds, result = sweep("run", caches)
-            colds.append(seconds)
-            warms.append(sweep("run", caches)[0])
-        figure("each cold run", ", ".join(f"{seconds:.2f} s" for seconds in colds))
-        cold, warm = median(colds), median(warms)
+        cold, warm, result = cold_and_warm(folder)
         ours = {"run, cold": (cold, 0, 12), "run, warm": (warm, 1, 5)}
         ours["submit with no coordinator, cold"] = (sweep("submit", empty_caches(folder))[0], 0, 0)
         with running_fleet(empty_caches(folder)) as variables:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -18,12 +19,14 @@ from kctl_core.workloads.cases import Calls, each_result
 from kctl_core.workloads.outcomes import above_roofline, checked_result, error_result, take_counters
 from kctl_core.workloads.racing import RaceCheck
 from kctl_core.workloads.sweep.details import FINALIST, SCREENING_US, STOPPED
+from kctl_core.workloads.sweep.ranking import finalists
 
 if TYPE_CHECKING:
     from kctl_core.workloads.sweep.steps import Measured
 
 
 _SCREENED = "other input families, reads out of bounds and races: only finalists get these (kind: validate)"
+_LONG_SWEEP = 64
 _FINALISTS_EFFORT = 0.25
 """Of a quick proof's usual time, since a final's proofs should end when its other checks do."""
 
@@ -38,8 +41,33 @@ def _result(shard: Shard, case: Case, executor: Executor, call: Call, measured: 
     return result
 
 
+class _HeadStart:
+    """Halfway through a long sweep, proves those that lead. The final finds their proofs in the cache."""
+
+    def __init__(self, shard: Shard, executor: Executor) -> None:
+        self._executor = executor
+        # The leaders of a part of the sweep would mostly not be in the final.
+        is_whole = len(shard.cases) == len(executor.job.cases)
+        is_wanted = is_whole and executor.device.vendor == "nvidia" and executor.job.spec.verify == "auto"
+        counts = Counter(repr(case.sizes) for case in shard.cases) if is_wanted else {}
+        self._halves = {sizes: count // 2 for sizes, count in counts.items() if count >= _LONG_SWEEP}
+        self._screened: dict[str, list[tuple[Case, Call, CaseResult]]] = defaultdict(list)
+
+    def note(self, case: Case, call: Call, result: CaseResult) -> None:
+        if (sizes := repr(case.sizes)) not in self._halves or not call.is_one_launch:
+            return
+        self._screened[sizes].append((case, call, result))
+        if len(self._screened[sizes]) == self._halves[sizes]:
+            del self._halves[sizes]
+            screened = self._screened.pop(sizes)
+            chosen = finalists(result for *_, result in screened)
+            for leader, its_call, _ in (each for each in screened if each[0].id in chosen):
+                RaceCheck.of_case(self._executor, leader, its_call, (), _FINALISTS_EFFORT)
+
+
 def screen(shard: Shard, executor: Executor) -> Iterator[CaseResult]:
     leaders: dict[str, float] = {}
+    head_start = _HeadStart(shard, executor)
 
     def measure(case: Case, call: Call) -> CaseResult:
         from kctl_core.workloads.checking import prepare_further
@@ -55,6 +83,7 @@ def screen(shard: Shard, executor: Executor) -> Iterator[CaseResult]:
             if sizes not in leaders:
                 prepare_further(executor, call)
             leaders[sizes] = min(result.time_us.median, leaders.get(sizes, result.time_us.median))
+        head_start.note(case, call, result)
         return result
 
     return each_result(shard, executor, measure)

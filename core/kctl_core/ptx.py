@@ -1,31 +1,46 @@
-"""Lists a kernel's PTX instructions, without understanding them as the verifier does."""
+"""Finds kernels in PTX and lists their instructions, without understanding them as the verifier does."""
 
 import re
+from typing import NamedTuple
 
 from kctl_core.calls import CompiledProgram, Program
 from kctl_core.counters import Values
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_DEFINITION = re.compile(r"\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)[^{;]*\{")
+_HEADER = re.compile(r"^[ \t]*(?:\.\w+\s+)*\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
+_BRACE = re.compile(r"//[^\n]*|[{};]")
 _NOT_AN_INSTRUCTION = re.compile(r"^\s*\.(?:loc|file)\b.*$|^\s*[\w$]+:(?!:)", re.MULTILINE)
 _HALF_ARITHMETIC = re.compile(r"\b(?:add|sub|mul|fma)(?:\.\w+)*\.b?f16")
 
 
-def _bodies(ptx: str) -> dict[str, str]:
-    bodies = {}
-    for match in _DEFINITION.finditer(ptx):
-        depth = 1
-        for brace in re.compile("[{}]").finditer(ptx, match.end()):
-            depth += 1 if brace[0] == "{" else -1
-            if not depth:
-                bodies[match[1]] = ptx[match.end() : brace.start()]
+class Definition(NamedTuple):
+    """Where a kernel or function lies in its PTX."""
+
+    is_kernel: bool
+    start: int
+    body: int
+    end: int
+
+
+def definitions(ptx: str) -> dict[str, Definition]:
+    """By symbol. Mere declarations are left out."""
+    found = {}
+    for header in _HEADER.finditer(ptx):
+        depth = body = 0
+        for mark in _BRACE.finditer(ptx, header.end()):
+            depth += (mark[0] == "{") - (mark[0] == "}")
+            body = body or depth * mark.end()
+            if not depth and mark[0] == "}":
+                found[header[2]] = Definition(header[1] == "entry", header.start(), body, mark.end())
+            if not depth and mark[0] in ";}":
                 break
-    return bodies
+    return found
 
 
 def ptx_instructions(ptx: str, symbol: str) -> list[str] | None:
     """Of the kernel and the functions that it calls, one a line."""
-    bodies = _bodies(_COMMENT.sub("", ptx))
+    ptx = _COMMENT.sub("", ptx)
+    bodies = {name: ptx[each.body : each.end - 1] for name, each in definitions(ptx).items()}
     if symbol not in bodies:
         return None
     reached = [symbol]

@@ -1,7 +1,6 @@
 """Finds the PTX that a loaded kernel was compiled from: in a fat binary, in a cubin, or in Triton's cache."""
 
 import io
-import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from kctl_core.errors import UnsupportedError, missing_extra
+from kctl_core.ptx import definitions
 
 _FAT_MAGIC, _ELF_MAGIC = struct.pack("<I", 0xBA55ED50), b"\x7fELF"
 _HEADER = struct.Struct("<4s2xHQ")
@@ -22,8 +22,6 @@ _LZ4, _ZSTD = 0x2000, 0x8000
 _SUFFIXES = {0x100000: "a", 0x200000: "f"}
 _MOST_SPECIFIC_FIRST = ("a", "f", "")
 _MOST_BYTES = 256 << 20
-_KERNEL = re.compile(r"^(?:\.\w+\s+)*\.entry\s+([\w$]+)", re.MULTILINE)
-_BRACE = re.compile(r"//[^\n]*|[{};]")
 
 
 @dataclass(frozen=True)
@@ -83,23 +81,12 @@ class _Module:
 
     def __init__(self, ptx: str) -> None:
         self._ptx = ptx
-        self.kernels = {
-            found[1]: (found.start(), end) for found in _KERNEL.finditer(ptx) if (end := self._end(found))
-        }
-
-    def _end(self, entry: re.Match[str]) -> int | None:
-        """None for a declaration."""
-        depth = 0
-        for mark in _BRACE.finditer(self._ptx, entry.end()):
-            depth += (mark[0] == "{") - (mark[0] == "}")
-            if not depth and mark[0] in ";}":
-                return mark.end() if mark[0] == "}" else None
-        return None
+        self.kernels = {name: each for name, each in definitions(ptx).items() if each.is_kernel}
 
     def with_only(self, symbol: str) -> str:
         """The other kernels become empty lines, so that lines keep their numbers."""
         pieces, at = [], 0
-        for name, (start, end) in self.kernels.items():
+        for name, (_, start, _, end) in self.kernels.items():
             if name != symbol:
                 pieces += [self._ptx[at:start], "\n" * self._ptx.count("\n", start, end)]
                 at = end

@@ -83,7 +83,7 @@ def command(
     ] = None,
     budget: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="How long replays and proofs may add.")
-    ] = 30,
+    ] = 60,
     timeout: Annotated[
         float | None, typer.Option(min=0.001, metavar="SECONDS", help="Stop the program after this long.")
     ] = None,

@@ -11,6 +11,7 @@ from typing import Any
 
 # Containers longer than this are data sets, not a kernel's arguments.
 _LONGEST_CONTAINER = 256
+_MOST_EVENTS = 10_000
 _PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 
 
@@ -27,9 +28,30 @@ def describe(addresses: list[int]) -> str:
     return "\n".join(lines)
 
 
-def held_by_torch(addresses: list[int]) -> str:
-    """As `describe`, for those addresses alone that PyTorch's allocator has handed out and not taken back."""
-    blocks = list(_torch_blocks())
+def watch_torch(addresses: list[int]) -> str:
+    """As `describe`, for those addresses alone that PyTorch's allocator has handed out.
+
+    A freed block is mostly handed out again at once, so only the allocator's history shows that it was freed.
+    """
+    held = _within(list(_torch_blocks()), addresses)
+    if held and not sys.modules["torch"]._C._cuda_isHistoryEnabled():
+        memory = sys.modules["torch"].cuda.memory
+        memory._record_memory_history("all", context=None, max_entries=_MOST_EVENTS, stacks="python")
+        memory.kctl_is_watching = True
+    return held
+
+
+def still_held_by_torch(addresses: list[int]) -> str:
+    """Those that have not been freed since `watch_torch`."""
+    memory, freed = sys.modules["torch"].cuda.memory, set()
+    if vars(memory).pop("kctl_is_watching", False):
+        events = [event for device in memory._snapshot()["device_traces"] for event in device]
+        freed = {event["addr"] for event in events if event["action"] == "free_requested"}
+        memory._record_memory_history(None)
+    return _within([block for block in _torch_blocks() if block[0] not in freed], addresses)
+
+
+def _within(blocks: list[tuple[int, int]], addresses: list[int]) -> str:
     return "\n".join(
         f"{address} {at} {size} ?"
         for address in addresses

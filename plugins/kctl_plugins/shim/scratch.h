@@ -13,7 +13,7 @@ class ScratchWatch {
   ScratchWatch(u64 sample, const std::vector<Output>& outputs) : sample(sample) {
     std::vector<u64> addresses;
     for (const Output& output : outputs) addresses.push_back(output.window.range.start);
-    const std::map<u64, Block> pooled = pool_blocks(addresses, kHeld);
+    const std::map<u64, Block> pooled = pool_blocks(addresses, "watch_torch");
     for (const Output& output : outputs) {
       const Window& window = output.window;
       const auto block = pooled.find(window.range.start);
@@ -40,7 +40,7 @@ class ScratchWatch {
     std::vector<u64> addresses;
     for (const Buffer& buffer : buffers_)
       if (buffer.in_pool && !at_exit) addresses.push_back(buffer.address);
-    const std::map<u64, Block> held = pool_blocks(addresses, kHeld);
+    const std::map<u64, Block> held = pool_blocks(addresses, "still_held_by_torch");
     bool has_result = false;
     for (const Buffer& buffer : buffers_) {
       // No answer at all may mean that the pool could not be asked.
@@ -52,8 +52,6 @@ class ScratchWatch {
   }
 
  private:
-  static constexpr const char* kHeld = "held_by_torch";
-
   struct Buffer {
     Range owner;
     u64 address;

@@ -122,6 +122,19 @@ def test_a_tie_has_no_winner_and_shows_a_difference(tmp_path):
     assert "2 of the 4 differ from BLOCK=" in done.stdout and "y: 2 of 2 elements differ" in done.stdout
 
 
+def test_configurations_that_disagree_with_themselves_have_no_vote(tmp_path):
+    (tmp_path / "s.py").write_text("""import random, torch, triton, triton.language as tl
+shapes = ((1, 0), (2, 0), (1, 1), (2, 1), (4, 1))
+@triton.autotune([triton.Config({"BLOCK": b, "SKIP": s}) for b, s in shapes], key=[])
+@triton.heuristics({"noise": lambda given: random.random() * given["SKIP"]})
+@triton.jit
+def copy(x, y, noise, BLOCK: tl.constexpr, SKIP: tl.constexpr):
+    tl.store(y + tl.arange(0, 8), tl.load(x + tl.arange(0, 8)) + 1000 * noise)
+copy[(1,)](torch.randn(8), torch.empty(8))""")
+    found = outcomes(tune(tmp_path, "s.py", "--format", "json"))
+    assert found == {(1, 0): [], (2, 0): []} | {(block, 1): ["mismatch"] for block in (1, 2, 4)}
+
+
 def test_a_script_with_no_tuned_kernel_is_told_so(tmp_path):
     (tmp_path / "s.py").write_text("import sys; print('given', sys.argv[1:])")
     done = tune(tmp_path, "s.py", "--size", "3", "--", "-o")

@@ -173,12 +173,13 @@ class KernelSweep:
         doubt = "no majority of the configurations agree"
         if not written or len(self._standing) == 1:
             doubt, groups = "no other configuration ran" if written else "it changed none of its tensors", []
+        voters = {index for group in groups if len(group) > 1 or self._repeats(group[0]) for index in group}
         tried, example = set[int](), ""
-        for centre in (group[0] for group in groups if group[0] not in tried):
+        for centre in (group[0] for group in groups if group[0] in voters and group[0] not in tried):
             expected = self._expectation(partial(self._run, centre), written)
             verdicts = self._verdicts(groups, expected)
             agreeing = {index for index, verdict in verdicts.items() if not verdict.findings}
-            if 2 * len(agreeing) > len(verdicts):
+            if len(agreeing) > 1 and 2 * len(agreeing & voters) > len(voters):
                 preface = f"it disagrees with {len(agreeing)} of the {len(verdicts)} configurations that ran"
                 for finding in {id(f): f for v in verdicts.values() for f in v.findings}.values():
                     finding.message = f"{preface}: {finding.message}"
@@ -193,6 +194,15 @@ class KernelSweep:
             result.status = Status.UNDECIDED
             result.findings = [Finding(kind=FindingKind.NO_REFERENCE, message=message)]
         return None
+
+    def _repeats(self, index: int) -> bool:
+        """Whether it agrees with itself. One that races must not outvote those that are right."""
+        self._tensors.rearm()
+        self._run(index)
+        if self._tensors.note_writes() == self._changes[index]:
+            return True
+        expected = self._expectation(partial(self._run, index), self._tensors.written)
+        return not self._verdicts([[index]], expected)[index].findings
 
     def _disagreement(self, centre: int, verdicts: dict[int, Verdict]) -> str:
         others = [index for index, verdict in verdicts.items() if verdict.findings]

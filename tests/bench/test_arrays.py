@@ -11,7 +11,7 @@ from kctl_core.bench.memory import DeviceArray
 from kctl_core.bench.operations import Operations
 from kctl_core.calls import Generated, ResolvedTolerance
 from kctl_core.dtypes import DTYPES
-from kctl_core.plugins import get_plugin
+from kctl_core.plugins import discover_devices, get_plugin
 from tests.helpers import cpu
 
 FLOATS = [name for name, dtype in DTYPES.items() if dtype.is_float]
@@ -22,6 +22,13 @@ SEEDS = st.integers(0, 2**32)
 def operations():
     with Node() as node:
         yield Operations(get_plugin("cpu").open(cpu()), lambda request: node.compile(request).result())
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def on_any_device(request):
+    device = next(each for each in discover_devices() if (each.vendor == "cpu") == (request.param == "cpu"))
+    with Node() as node:
+        yield Operations(get_plugin(device.vendor).open(device), lambda built: node.compile(built).result())
 
 
 def upload(operations, *arrays):
@@ -42,7 +49,7 @@ def any_bits(random, dtype, size):
     equal_nan=st.booleans(),
     wide=st.booleans(),
 )
-def test_floats_compare_by_the_stated_rule(operations, name, seed, size, atol, rtol, equal_nan, wide):
+def test_floats_compare_by_the_stated_rule(on_any_device, name, seed, size, atol, rtol, equal_nan, wide):
     random, dtype = np.random.default_rng(seed), DTYPES[name].numpy
     with np.errstate(all="ignore"):
         got = np.where(
@@ -60,7 +67,9 @@ def test_floats_compare_by_the_stated_rule(operations, name, seed, size, atol, r
         # The device rounds the bound once, and NumPy twice.
         if np.any(np.isclose(error, bound, rtol=1e-15, atol=0) & (error > 0)):
             return
-    found = compare(operations, *upload(operations, got, want), ResolvedTolerance(atol, rtol, equal_nan))
+    found = compare(
+        on_any_device, *upload(on_any_device, got, want), ResolvedTolerance(atol, rtol, equal_nan)
+    )
     assert (found.wrong.count, found.nan.count) == (wrong.sum(), nans.sum())
     if wrong.any():
         assert found.wrong.first == wrong.argmax()

@@ -36,11 +36,12 @@ def compare_elements(
             if np.array_equal(*both):
                 continue
             if dtype.is_float:
-                sizes = np.abs(both[0].astype(np.float64))
+                sizes = np.abs(both[0], dtype=np.float64)
                 atol, rtol = (
                     tolerance.for_dtype(dtype.name) if tolerance.is_given or share is None else (0, 0)
                 )
-                allowed = atol + rtol * sizes
+                allowed = rtol * sizes
+                allowed += atol
                 if share is not None:
                     rounding = rounding or Rounding(want, dtype, share)
                     allowed = np.maximum(allowed, rounding.allowed(start, sizes))
@@ -62,10 +63,10 @@ def compare_elements(
 
 
 def _float_gaps(want: Array, got: Array, allowed: Array, equal_nan: bool) -> tuple[Array, Array, int]:
-    want, got = want.astype(np.float64), got.astype(np.float64)
-    gaps = np.abs(got - want)
-    if math.isfinite(gaps.max()):
+    gaps = np.subtract(got, want, dtype=np.float64)
+    if math.isfinite(np.abs(gaps, out=gaps).max()):
         return gaps, gaps > allowed, 0
+    want, got = want.astype(np.float64), got.astype(np.float64)
     gaps[got == want] = 0
     if equal_nan:
         gaps[np.isnan(got) & np.isnan(want)] = 0

@@ -17,6 +17,7 @@ from kctl_core.tolerances import ENOUGH_FOR_AN_RMS, ROW_FLOOR
 PIECE = 1 << 16
 """The temporaries of one piece stay in the processor's cache."""
 _ROW = 1024
+_EXPONENT = np.uint64(0x7FF << 52)
 
 
 def pieces(array: Array) -> Iterator[Array]:
@@ -25,12 +26,12 @@ def pieces(array: Array) -> Iterator[Array]:
 
 def _row_sums(piece: Array) -> Array:
     """For each row, the sums of squares and of square roots, and the count, of its finite values but zero."""
-    sizes = np.abs(piece.astype(np.float64))
-    sizes[~np.isfinite(sizes)] = 0
-    starts = np.arange(0, len(sizes), _ROW)
-    return np.stack(
-        [np.add.reduceat(each, starts, dtype=float) for each in (sizes**2, sizes**0.5, sizes > 0)]
-    )
+    rows = np.zeros((-(-len(piece) // _ROW), _ROW))
+    rows.ravel()[: len(piece)] = piece
+    if not math.isfinite(np.abs(rows, out=rows).max()):
+        rows[~np.isfinite(rows)] = 0
+    counts = np.full(len(rows), _ROW) if rows.min() else np.count_nonzero(rows, axis=1)
+    return np.stack([np.einsum("ij,ij->i", rows, rows), np.sqrt(rows, out=rows).sum(axis=1), counts])
 
 
 def _typical(sums: Array) -> Array:
@@ -62,28 +63,43 @@ class Rounding:
         info = dtype.finfo
         self._smallest = float(info.smallest_normal if info.nexp >= 8 else info.smallest_subnormal)
 
+    def _scales_of(self, start: int) -> Array:
+        return np.asarray(self._scales[start // _ROW : (start + PIECE) // _ROW])
+
+    def _steps(self, sizes: Array) -> Array:
+        """Turns absolute values into their ULPs, in place. None counts as smaller than the RMS."""
+        np.maximum(sizes, max(self._rms, self._smallest), out=sizes)
+        sizes.view(np.uint64)[:] &= _EXPONENT
+        sizes *= 2.0**-self._dtype.mantissa_bits
+        return np.asarray(np.maximum(sizes, self._smallest, out=sizes))
+
     def allowed(self, start: int, sizes: Array) -> Array:
         """For the piece at `start`, whose absolute values are `sizes`."""
-        scales = np.repeat(self._scales[start // _ROW : (start + PIECE) // _ROW], _ROW)[: len(sizes)]
+        scales = np.repeat(self._scales_of(start), _ROW)[: len(sizes)]
         return np.asarray(self._smallest + self._dtype.rtol * sizes + self._share * scales)
 
     def judge(self, got: Array) -> Verdict:
         """Measures the elements that are finite on both sides."""
         largest = ulps = squares = atol = 0.0
         within = True
+        # Fresh temporaries for each piece would take longer to map than to fill.
+        space = np.empty((3, PIECE))
         for number, (wanted, given) in enumerate(zip(pieces(self._want), pieces(got), strict=True)):
+            sizes, gaps, spare = space[:, : len(wanted)]
             with np.errstate(all="ignore"):
-                want = wanted.astype(np.float64)
-                sizes, gaps = np.abs(want), np.abs(given.astype(np.float64) - want)
-                if not (finite := np.isfinite(gaps)).all():
-                    within &= np.array_equal(want[~finite], given[~finite].astype(np.float64), equal_nan=True)
-                    gaps[~finite] = sizes[~finite] = 0
-                exponents = np.frexp(np.maximum(sizes, max(self._rms, self._smallest)))[1]
-                steps = np.maximum(np.ldexp(0.5, exponents - self._dtype.mantissa_bits), self._smallest)
-                within &= bool((gaps <= self.allowed(number * PIECE, sizes)).all())
-                largest, ulps = max(largest, gaps.max()), max(ulps, (gaps / steps).max())
-                atol = max(atol, (gaps - self._dtype.rtol * sizes).max())
-                squares += float(np.square(gaps).sum())
+                sizes[:], gaps[:] = wanted, given
+                np.abs(np.subtract(gaps, sizes, out=gaps), out=gaps)
+                if not math.isfinite(gaps.max()):
+                    odd = ~np.isfinite(gaps)
+                    within &= np.array_equal(sizes[odd], given[odd].astype(np.float64), equal_nan=True)
+                    gaps[odd] = sizes[odd] = 0
+                np.abs(sizes, out=sizes)
+                largest, squares = max(largest, gaps.max()), squares + float(np.einsum("i,i", gaps, gaps))
+                excess = np.subtract(gaps, np.multiply(sizes, self._dtype.rtol, out=spare), out=spare).max()
+                if within and excess > self._smallest + self._share * self._scales_of(number * PIECE).min():
+                    within = bool((gaps <= self.allowed(number * PIECE, sizes)).all())
+                atol = max(atol, excess)
+                ulps = max(ulps, np.divide(gaps, self._steps(sizes), out=gaps).max())
         rms = math.sqrt(squares / len(got))
         most = (max(self._share, self._dtype.rtol) * self._rms + self._smallest) / 2
         ulps, relative = (float(f"{x:.3g}") for x in ((ulps, rms / self._rms) if self._rms else (0, 0)))

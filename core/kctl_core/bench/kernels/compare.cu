@@ -72,6 +72,15 @@ __device__ inline Rough roughly(Word word) { return decode(word); }
 typedef float Rough;
 #if KCTL_MANTISSA == 23
 __device__ inline Rough roughly(Word word) { return __uint_as_float(word); }
+#elif KCTL_MANTISSA == 7
+__device__ inline Rough roughly(Word word) { return __uint_as_float((unsigned)word << 16); }
+#elif KCTL_MANTISSA == 10 && defined(__CUDACC_RTC__)
+// Decoding by hand would take longer than an H200's memory does.
+__device__ inline Rough roughly(Word word) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(word));
+  return value;
+}
 #elif KCTL_FNUZ || KCTL_SCALE
 __device__ inline Rough roughly(Word word) { return (Rough)decode(word); }
 #else

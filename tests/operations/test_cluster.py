@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
 import psutil
 import pytest
@@ -178,7 +178,10 @@ def run_job(remote, path):
 def listening_hosts(pods):
     services = [service for pod in pods.values() for service in pod.containers.values()]
     family = [process for s in services for process in (psutil.Process(s.process.pid), *s.descendants())]
-    sockets = [each for process in family if process.is_running() for each in process.net_connections()]
+    sockets = []
+    for process in family:
+        with suppress(psutil.NoSuchProcess):  # a job's processes are just ending
+            sockets += process.net_connections()
     return {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN}
 
 

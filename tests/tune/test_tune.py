@@ -131,8 +131,9 @@ shapes = ((1, 0), (2, 0), (1, 1), (2, 1), (4, 1))
 def copy(x, y, noise, BLOCK: tl.constexpr, SKIP: tl.constexpr):
     tl.store(y + tl.arange(0, 8), tl.load(x + tl.arange(0, 8)) + 1000 * noise)
 copy[(1,)](torch.randn(8), torch.empty(8))""")
-    found = outcomes(tune(tmp_path, "s.py", "--format", "json"))
-    assert found == {(1, 0): [], (2, 0): []} | {(block, 1): ["mismatch"] for block in (1, 2, 4)}
+    done = tune(tmp_path, "s.py", "--format", "json")
+    assert "disagrees with itself" in done.stdout
+    assert outcomes(done) == {(1, 0): [], (2, 0): []} | {(block, 1): ["mismatch"] for block in (1, 2, 4)}
 
 
 def test_a_script_with_no_tuned_kernel_is_told_so(tmp_path):

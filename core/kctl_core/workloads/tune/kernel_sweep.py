@@ -173,20 +173,25 @@ class KernelSweep:
         doubt = "no majority of the configurations agree"
         if not written or len(self._standing) == 1:
             doubt, groups = "no other configuration ran" if written else "it changed none of its tensors", []
-        voters = {index for group in groups if len(group) > 1 or self._repeats(group[0]) for index in group}
-        tried, example = set[int](), ""
-        for centre in (group[0] for group in groups if group[0] in voters and group[0] not in tried):
+        # One that races must not outvote those that are right, nor pass by agreeing once.
+        unsteady = {
+            index: found for index, *twins in groups if not twins and (found := self._unsteady(index))
+        }
+        tried, example = set(unsteady), ""
+        for centre in (group[0] for group in groups if group[0] not in tried):
             expected = self._expectation(partial(self._run, centre), written)
             verdicts = self._verdicts(groups, expected)
-            agreeing = {index for index, verdict in verdicts.items() if not verdict.findings}
-            if len(agreeing) > 1 and 2 * len(agreeing & voters) > len(voters):
+            agreeing = {index for index, verdict in verdicts.items() if not verdict.findings} - set(unsteady)
+            if len(agreeing) > 1 and 2 * len(agreeing) > len(verdicts) - len(unsteady):
                 preface = f"it disagrees with {len(agreeing)} of the {len(verdicts)} configurations that ran"
                 for finding in {id(f): f for v in verdicts.values() for f in v.findings}.values():
                     finding.message = f"{preface}: {finding.message}"
-                self._settle(verdicts, "agreement", [_ONLY_AGREEMENT])
+                self._settle(verdicts | unsteady, "agreement", [_ONLY_AGREEMENT])
                 return expected
             tried |= agreeing
-            example = example or self._disagreement(centre, verdicts)
+            example = example or self._disagreement(centre, verdicts | unsteady)
+        if unsteady:
+            example += f". {len(unsteady)} disagree with themselves from one launch to the next"
         message = (
             f"{doubt}, so nothing says which is right; give a --reference, or --atol and --rtol{example}"
         )
@@ -195,14 +200,17 @@ class KernelSweep:
             result.findings = [Finding(kind=FindingKind.NO_REFERENCE, message=message)]
         return None
 
-    def _repeats(self, index: int) -> bool:
-        """Whether it agrees with itself. One that races must not outvote those that are right."""
+    def _unsteady(self, index: int) -> Verdict | None:
+        """How it disagrees with itself, if it does."""
         self._tensors.rearm()
         self._run(index)
         if self._tensors.note_writes() == self._changes[index]:
-            return True
+            return None
         expected = self._expectation(partial(self._run, index), self._tensors.written)
-        return not self._verdicts([[index]], expected)[index].findings
+        verdict = self._verdicts([[index]], expected)[index]
+        for finding in verdict.findings:
+            finding.message = f"it disagrees with itself from one launch to the next: {finding.message}"
+        return verdict if verdict.findings else None
 
     def _disagreement(self, centre: int, verdicts: dict[int, Verdict]) -> str:
         others = [index for index, verdict in verdicts.items() if verdict.findings]

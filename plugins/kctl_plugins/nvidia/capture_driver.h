@@ -68,6 +68,8 @@ inline bool is_compilers_own(std::string_view name, u64 size) {
 class Driver : public Runtime {
  public:
   AllocationTable table;
+  // Unused bytes of an argument may hold these addresses, which the shim left on the program's stack.
+  AllocationTable shims_own;
 
   // A launch may name a context-free CUkernel, whose module is loaded here if it was left for later.
   static CUfunction function_of(CUfunction handle) {
@@ -130,7 +132,7 @@ class Driver : public Runtime {
   }
 
   void forget_context(CUcontext context) {
-    table.remove_context(context);
+    table.remove_context(context), shims_own.remove_context(context);
     std::lock_guard<std::mutex> lock(mutex_);
     tools_.erase(context);
   }
@@ -141,7 +143,7 @@ class Driver : public Runtime {
     if (const auto known = table.find(address)) return known;
     CUdeviceptr start;
     size_t size;
-    if (DRIVER(cuMemGetAddressRange)(&start, &size, address) != CUDA_SUCCESS) return std::nullopt;
+    if (shims_own.find(address) || DRIVER(cuMemGetAddressRange)(&start, &size, address) != CUDA_SUCCESS) return std::nullopt;
     return Range{start, size};
   }
 
@@ -260,6 +262,7 @@ class Driver : public Runtime {
     lock.unlock();
     if (own.staging) return own;
     CHECKED(cuMemHostAlloc, &own.staging, kStagingBytes, CU_MEMHOSTALLOC_DEVICEMAP);
+    shims_own.add({reinterpret_cast<u64>(own.staging), kStagingBytes}, current);
     own.page_sums = load_own("KCTL_CAPTURE_SUMS", "kctl_page_sums");
     return own;
   }

@@ -121,6 +121,7 @@ class DriverReplayer : public Replayer {
     // Loading code and allocating may wait for the device, so they come only now that it is idle.
     if (!own.compete) own.compete = Driver::load_own("KCTL_SCAN_COMPETE", "compete");
     if (!own.compete || !(own.ballast || (own.ballast = allocate(kBallastBytes)))) return false;
+    driver_.shims_own.add({own.ballast, kBallastBytes}, Driver::context());
     u64 words = kBallastBytes / 8, cycles = std::clamp(2 * seconds, 0.0005, 0.05) * kCyclesPerSecond;
     void* arguments[] = {&own.ballast, &words, &cycles};
     const unsigned blocks = own.multiprocessors * kThreadsPerMultiprocessor[turn % 5] / kBlock;

@@ -82,8 +82,8 @@ def command(
         ),
     ] = None,
     budget: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long replays and proofs may add.")
-    ] = 60,
+        float | None, typer.Option(min=0, metavar="SECONDS", help="How long replays and proofs may add (60).")
+    ] = None,
     timeout: Annotated[
         float | None, typer.Option(min=0.001, metavar="SECONDS", help="Stop the program after this long.")
     ] = None,
@@ -110,7 +110,7 @@ def command(
         "name": Path(script).stem or "scan",
         "command": program,
         "kernels": kernel or [],
-        "budget": budget,
+        **({} if budget is None else {"budget": budget}),
         "timeout": timeout or _LONGEST_TIMEOUT,
         "verify": verify,
         "in_place": os.getcwd(),

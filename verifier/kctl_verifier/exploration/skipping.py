@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kctl_verifier.emulation.machine import Machine
 from kctl_verifier.emulation.shadows import Pair
 from kctl_verifier.emulation.world import World
-from kctl_verifier.exploration.states import COUNTER, State, registers_in_use
+from kctl_verifier.exploration.states import State, registers_in_use
 from kctl_verifier.exploration.symbolic import Part, Symbolic
 from kctl_verifier.exploration.symbols import Atom, Form
 from kctl_verifier.ordering.accesses import Access, Shape
@@ -105,16 +105,16 @@ class Skipper:
         return known + named
 
     def _try(self, before: _Round, now: _Round) -> None:
-        symbolic, pool, groups = self._symbolic, self._world.pool, self._machine.waiting
+        symbolic, groups = self._symbolic, self._machine.waiting
         periods = symbolic.algebra.symbols.periods()
         for (place, register), pair in now.registers.items():
             group, old = groups[place], before.registers.get((place, register), pair)
             for part, form in self._parts(pair, group.lanes) if old != pair else ():
                 for lanes, earlier in self._parts(old, part):
                     if form.terms == earlier.terms and (move := form.constant - earlier.constant):
-                        value, shadow = symbolic.pair(register, group)
-                        uniform = not pool.splits_warps(lanes)
-                        value = pool.blend(lanes, pool.opaque(COUNTER, value.regions, uniform), value)
-                        name = symbolic.name(form.plus(Form(((periods, 1),)), move))
-                        symbolic.write(register, group, Pair(value, pool.blend(lanes, name, shadow)))
+                        moving = form.plus(Form(((periods, 1),)), move)
+                        counter = symbolic.counting(
+                            symbolic.pair(register, group), lanes, group.lanes, moving
+                        )
+                        symbolic.write(register, group, counter)
         self._trial = _Trial(periods, now, self._state(), 2 * now.number - before.number)

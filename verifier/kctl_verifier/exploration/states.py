@@ -18,9 +18,7 @@ from kctl_verifier.exploration.symbols import ENDLESS, LAPS, LOAD, ROOT, Atom, F
 from kctl_verifier.lanes import index
 from kctl_verifier.program.graph import Program
 from kctl_verifier.program.slicing import control_inputs
-from kctl_verifier.values.value import Cause
 
-COUNTER = frozenset({Cause("how many laps a loop has made")})
 _RECENT_LOADS = 8
 
 
@@ -173,7 +171,7 @@ class State:
 
     def widen(self, earlier: "State") -> None:
         """Changes the machine to stand for any number of further moves like that from the earlier state."""
-        symbolic, pool, symbols = self._symbolic, self._world.pool, self._symbolic.algebra.symbols
+        symbolic, symbols = self._symbolic, self._symbolic.algebra.symbols
         laps, made = symbols.atom((LAPS,), (), (0, ENDLESS)), dict[Atom, Form]()
 
         def moving(form: Form, before: Form) -> Form:
@@ -190,13 +188,7 @@ class State:
             return total
 
         def blur(slot: _Slot, lanes: int, form: Form | None) -> None:
-            value, shadow = self._read(slot)
-            if lanes & ~value.unknown or value.options or value.span:
-                alike = form is not None and not pool.splits_warps(lanes)
-                unknown = pool.opaque(value.causes | COUNTER, value.regions, alike or pool.is_uniform(value))
-                value = unknown if lanes == slot.group.lanes else pool.blend(lanes, unknown, value)
-            named = pool.undefined if form is None else symbolic.name(form)
-            self._write(slot, Pair(value, pool.blend(lanes, named, shadow)))
+            self._write(slot, symbolic.counting(self._read(slot), lanes, slot.group.lanes, form))
 
         for (slot, part, form), (_, _, before) in zip(self._slots, earlier._slots, strict=True):
             if (general := moving(form, before)) != form:

@@ -19,11 +19,12 @@ from kctl_verifier.program.graph import BLOCK_SPAN, READS_DONE, Block, Op, Role
 from kctl_verifier.program.loops import expects_change
 from kctl_verifier.values.integer import Integer, integer_type
 from kctl_verifier.values.pool import Pool
-from kctl_verifier.values.value import ONES, Value
+from kctl_verifier.values.value import ONES, Cause, Value
 
 _LARGEST_TABLE = 1 << 16
 _FEW_CLUSTERS = 16
 _FORM_STEPS = 30
+_COUNTER = frozenset({Cause("how many laps a loop has made")})
 _WORD, _LONG = Integer(32, True), Integer(64, True)
 Part = tuple[int, Form]
 NO_OVERFLOW = "sums of the unknown values that decide branches do not overflow"
@@ -163,6 +164,15 @@ class Symbolic(Shadow):
                 known = pool.make(form.constant & ONES, value.regions)
                 value = known if part == lanes else pool.blend(part, known, value)
         return Pair(value, shadow)
+
+    def counting(self, old: Pair, lanes: int, group_lanes: int, form: Form | None) -> Pair:
+        """A value that moves from lap to lap in some of a group's threads, as a form says if there is one."""
+        pool, value = self._pool, old.value
+        if lanes & ~value.unknown or value.options or value.span:
+            alike = form is not None and not pool.splits_warps(lanes)
+            unknown = pool.opaque(value.causes | _COUNTER, value.regions, alike or pool.is_uniform(value))
+            value = unknown if lanes == group_lanes else pool.blend(lanes, unknown, value)
+        return Pair(value, pool.blend(lanes, pool.undefined if form is None else self.name(form), old.shadow))
 
     def write(self, register: int, group: Group, pair: Pair) -> None:
         group.registers[register], group.registers[register + self.shift] = pair

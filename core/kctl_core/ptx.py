@@ -29,7 +29,8 @@ def definitions(ptx: str) -> dict[str, Definition]:
         depth = body = 0
         for mark in _BRACE.finditer(ptx, header.end()):
             depth += (mark[0] == "{") - (mark[0] == "}")
-            body = body or depth * mark.end()
+            if depth and not body:
+                body = mark.end()
             if not depth and mark[0] == "}":
                 found[header[2]] = Definition(header[1] == "entry", header.start(), body, mark.end())
             if not depth and mark[0] in ";}":

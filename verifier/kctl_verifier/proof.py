@@ -80,8 +80,10 @@ class Prover:
         """For any cluster. Trying to skip laps can cause findings, so a run that has some is made again."""
         if pipelines(self.subject.slice()):
             run = self._settled(Setup(None, self.left * 9 // 10, period=1, skips=True))
-            if not run.findings or run.met(StepLimitError):
-                return run if run.findings else self._wherever_placed(run)
+            if not run.findings:
+                return self._wherever_placed(run)
+            if run.met(StepLimitError):
+                return run
         return self.prove(None, self.left * 9 // 10)
 
     def _settled(self, setup: Setup) -> Emulation:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -158,3 +158,19 @@ def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
 def test_an_unknown_url_is_refused(text):
     with pytest.raises(UsageError, match="--database takes"):
         Database(text)
+
+
+def test_a_job_may_be_submitted_while_the_unended_ones_are_listed(store, add, monkeypatch):
+    add("one")
+    read = store.database.read
+
+    @contextmanager
+    def read_and_then_submit():
+        with read() as connection:
+            yield connection
+        monkeypatch.undo()
+        add("two", "another key")
+
+    monkeypatch.setattr(store.database, "read", read_and_then_submit)
+    assert store.unended_jobs() == {"one": "service:old"}
+    assert len(store.unended_jobs()) == 2

@@ -343,8 +343,9 @@ class Store:
         """Their owners by their ids, the oldest first."""
         query = sa.select(*STATUS_COLUMNS, jobs.c.owner).where(UNENDED).order_by(jobs.c.submitted_at)
         with self.database.read() as connection:
-            seen = self._last_seen = {row.job: row for row in connection.execute(query)}
-        return {job_id: row.owner for job_id, row in seen.items()}
+            rows = connection.execute(query).all()
+            self._last_seen = {row.job: row for row in rows}  # other threads add to it
+        return {row.job: row.owner for row in rows}
 
     def cancel_orphans(self) -> None:
         for job_id, owner in self.unended_jobs().items():
